@@ -73,3 +73,14 @@ def test_three_minutes_at_full_power_raise_no_false_alarm():
     print(figure.value, figure.conditions, device.products_verified, f"grew by {growth} bytes")
     assert device.verdict in ("pass", "warn"), device.findings
     assert device.products_verified > 1000
+
+
+def test_bench_measures_every_precision_both_ways():
+    done = commands.gpuvet("bench", "-d0", "--time", "1s", "--force", "--json")
+    (device,) = json.loads(done.stdout)["devices"]
+    values = {each["name"]: each["value"] for each in device["measurements"]}
+    assert done.returncode == 0
+    assert {"memory.read", "memory.write", "memory.copy"} <= values.keys()
+    for precision in device["spec"]["precisions"]:
+        burst, sustained = (values[f"matmul.{precision}.{x}"] for x in ("burst", "sustained"))
+        assert 0.5 * burst < sustained < 1.2 * burst
