@@ -89,6 +89,16 @@ def test_a_sleeping_link_is_up_and_newer_counters_are_read(nvml):
     assert (link.up, link.version, link.errors) == (True, "5.0", {"symbol": 5})
 
 
+@pytest.mark.parametrize(("state", "links_up"), [(0, 1), (1, 2), (2, 2), (3, 1)])
+def test_topo_and_status_count_the_links_that_can_carry_traffic(nvml, state, links_up):
+    gpu = nvml.add()
+    for link in range(2):
+        gpu.nvlink(link, SWITCH)
+    gpu.field(165, state, scope=1)
+    assert sum(link.up for link in gpuvet.topology().gpus[0].nvlinks) == links_up
+    assert gpuvet.status().gpus[0].nvlink_limit_bytes_per_second == links_up * 25e9
+
+
 def test_sysfs_fills_in_what_the_driver_leaves_out(nvml, sysfs, monkeypatch, run_here):
     monkeypatch.setattr(pci, "_device", lambda bus_id, _: sysfs.root / "bus/pci/devices" / bus_id)
     monkeypatch.setattr(pci, "rdma_adapters", partial(pci.rdma_adapters, sysfs.root))

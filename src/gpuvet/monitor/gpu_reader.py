@@ -18,6 +18,7 @@ from gpuvet.system.nvml.device import Gpu
 from gpuvet.system.nvml.facts import read_memory, read_mig_enabled, state_of
 from gpuvet.system.nvml.faults import read_throttled_seconds
 from gpuvet.system.nvml.gpm import ActivityMeter
+from gpuvet.system.nvml.topology import read_nvlink_limit
 
 RARE_SECONDS = 10
 MOST_EVENTS = 20
@@ -51,7 +52,7 @@ class GpuReader:
         self._slow = Kept(RARE_SECONDS, gpu.slow_readings)
         self._errors = Kept(RARE_SECONDS, self._read_errors)
         self._mig_enabled = Kept(RARE_SECONDS, partial(read_mig_enabled, gpu.handle))
-        self._nvlink_limit = Kept(60, partial(traffic.read_nvlink_limit, gpu))
+        self._nvlink_limit = Kept(60, partial(read_nvlink_limit, gpu))
         self._pcie = {
             way: Kept(_PCIE_SECONDS, partial(traffic.read_pcie_rate, gpu, way))
             for way in traffic.WAYS

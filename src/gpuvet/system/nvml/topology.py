@@ -1,14 +1,15 @@
 """A GPU's NVLinks, its path to another GPU, and the CPUs near it."""
 
 from gpuvet.model.topology import NvLink
-from gpuvet.system.nvml.binding import Reading
+from gpuvet.system.nvml.binding import Code, Reading
 from gpuvet.system.nvml.device import Gpu
-from gpuvet.system.nvml.facts import sysfs_bus_id
+from gpuvet.system.nvml.facts import positive, sysfs_bus_id
 
 _MOST_LINKS = 36
 _COMMON_SPEED_FIELD, _LINK_COUNT_FIELD, _SWITCH_LINKS_FIELD = 90, 91, 147
 _SPEED_FIELD, _STATE_FIELD = 164, 165
-_ACTIVE, _ASLEEP = 1, 2  # an idle link may sleep, and traffic wakes it
+# Traffic wakes a link that sleeps. State 3 is active too, but carries no traffic.
+_ACTIVE, _ASLEEP = 1, 2
 
 _VERSIONS = {1: "1.0", 2: "2.0", 3: "2.2", 4: "3.0", 5: "3.1", 6: "4.0", 7: "5.0", 8: "6.0"}
 _REMOTE_KINDS = {0: "gpu", 1: "cpu", 2: "switch"}
@@ -32,6 +33,15 @@ def read_nvlinks(gpu: Gpu) -> tuple[NvLink, ...]:
     return tuple(link for link in links if link)
 
 
+def read_nvlink_limit(gpu: Gpu) -> Reading:
+    """Bytes a second each way, over the links that are up."""
+    count = gpu.fields([_LINK_COUNT_FIELD])[0].value
+    up = [number for number in range(count or 0) if _read_is_up(gpu, number).value]
+    if not up:
+        return Reading(code=Code.NO_NVLINK)
+    return _read_speed(gpu, up[0]).map(lambda speed: speed * len(up))
+
+
 def read_pcie_path(first: Gpu, second: Gpu) -> str | None:
     if second.handle is None:
         return None
@@ -51,28 +61,37 @@ def _read_nvlink(gpu: Gpu, number: int, has_switch: bool) -> NvLink | None:
     def ask(what: str) -> Reading:
         return gpu.query(f"nvmlDeviceGetNvLink{what}", number)
 
-    state, speed, common_speed = gpu.fields(
-        [(_STATE_FIELD, number), (_SPEED_FIELD, number), _COMMON_SPEED_FIELD]
-    )
-    state = state.otherwise(lambda: ask("State"))
-    if not state.ok:
+    if not (is_up := _read_is_up(gpu, number)).ok:
         return None
     errors = _read_errors(gpu, number)
-    if state.value not in (_ACTIVE, _ASLEEP):
+    if not is_up.value:
         return NvLink(number=number, up=False, errors=errors)
-    megabytes = speed.value or common_speed.value
     remote = ask("RemotePciInfo").value
     return NvLink(
         number=number,
         up=True,
         version=_VERSIONS.get(ask("Version").value),
-        bytes_per_second=megabytes * 1e6 if megabytes else None,
+        bytes_per_second=_read_speed(gpu, number).value,
         remote_kind=_REMOTE_KINDS.get(
             ask("RemoteDeviceType").value, "switch" if has_switch else None
         ),
         remote_bus_id=sysfs_bus_id(remote) if remote and remote.domain != _NO_BUS else None,
         errors=errors,
     )
+
+
+def _read_is_up(gpu: Gpu, number: int) -> Reading:
+    return (
+        gpu.fields([(_STATE_FIELD, number)])[0]
+        .otherwise(lambda: gpu.query("nvmlDeviceGetNvLinkState", number))
+        .map(lambda state: state in (_ACTIVE, _ASLEEP))
+    )
+
+
+def _read_speed(gpu: Gpu, number: int) -> Reading:
+    """Bytes a second each way."""
+    own, common = map(positive, gpu.fields([(_SPEED_FIELD, number), _COMMON_SPEED_FIELD]))
+    return own.otherwise(lambda: common).map(lambda megabytes: megabytes * 1e6)
 
 
 def _read_errors(gpu: Gpu, number: int) -> dict[str, int]:
