@@ -22,7 +22,10 @@ def burning():
         def loaded():
             for place, gpu in enumerate(gpuvet.status().gpus):
                 for process in gpu.processes:
-                    if (process.gpu_percent or 0) > 90:
+                    if (
+                        "gpuvet worker" in (process.command or "")
+                        and (process.gpu_percent or 0) > 90
+                    ):
                         return place, process.pid
             return None
 

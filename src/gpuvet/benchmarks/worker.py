@@ -22,7 +22,10 @@ T = TypeVar("T")
 START_SECONDS = 180  # importing PyTorch from a network disk can take minutes
 _TICK_SECONDS = 0.05
 # Not multiprocessing.Process: forking breaks CUDA and NVML, and spawning reruns the user's script.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+# The first words are for whoever lists the processes on a GPU.
+_PROGRAM = (
+    f"'gpuvet worker'; import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve()"
+)
 
 
 class WorkerHungError(GpuvetError):
