@@ -6,6 +6,7 @@ from gpuvet.health.compare import load_baseline
 from gpuvet.judge.baseline import against_baseline
 from gpuvet.judge.results import judge
 from gpuvet.model.gpu import ErrorCounters
+from gpuvet.model.result import DeviceSpec
 from support.machines import checked, figure, pair_result, sweep_of
 
 
@@ -35,6 +36,15 @@ def added(result, baseline):
 )
 def test_verdicts(now, verdict):
     assert against_baseline(now, reading(4000)).verdict == verdict
+
+
+def test_another_product_of_the_same_name_is_no_standard_but_the_card_itself_is():
+    wide = DeviceSpec(name="RTX 3060", engine="cuda", library="cuBLASLt", memory_bus_bits=192)
+    baseline, narrow = reading(340, spec=wide), replace(wide, memory_bus_bits=128)
+    (device,) = against_baseline(reading(225, spec=narrow, host="node2"), baseline).devices
+    assert device.verdict == "untested"
+    assert "another memory bus" in device.findings[-1].cause
+    assert against_baseline(reading(225, spec=narrow), baseline).verdict == "fail"
 
 
 def test_a_node_is_held_against_itself_or_else_against_the_median():

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuvet.judge.changes import change, is_on_cpu, is_speed
-from gpuvet.judge.comparison import by_name, machines, remapped_rows
+from gpuvet.judge.changes import change, is_on_cpu, is_speed, make_up
+from gpuvet.judge.comparison import machines, remapped_rows
 from gpuvet.judge.pair_faults import Fault, slow_link_cause
 from gpuvet.judge.pairs import merged
 from gpuvet.judge.results import with_verdicts
@@ -21,6 +21,7 @@ from gpuvet.model.units import format_number
 
 # Sound cards of one model differ by 5% or more, and their slots and hosts by much more.
 _OTHER_CARD_SHARE, _OTHER_LINK_SHARE = 0.88, 0.75
+_OTHER_PRODUCT = "Its cards of that name have another number of SMs, or another memory bus."
 
 
 class _Earlier(NamedTuple):
@@ -66,10 +67,11 @@ def _device_findings(
     """A card is held against itself if the baseline has it, else against its model's median."""
     if not device.measurements:
         return
-    alike = [each for each in earlier if _model(each.device) == _model(device)]
+    namesakes = [each for each in earlier if _model(each.device) == _model(device)]
+    alike = [each for each in namesakes if make_up(each.device) == make_up(device)]
     itself = [
         each
-        for each in alike
+        for each in namesakes
         if each.device.uuid == device.uuid and (device.uuid or each.result.host == result.host)
     ]
     compared, slower = 0, []
@@ -89,11 +91,12 @@ def _device_findings(
         yield from _wear(itself[0].device, device)
     if not compared:
         models = listed(dict.fromkeys(_model(each.device) for each in earlier))
+        cause = _OTHER_PRODUCT if namesakes else f"It is of {models}."
         yield Finding(
             test="baseline",
             verdict=Verdict.UNTESTED,
             summary=f"the baseline has no figure like those of this {_model(device)}",
-            cause="Its tests or shapes were others." if alike else f"It is of {models}.",
+            cause="Its tests or shapes were others." if alike or itself else cause,
             advice="Save one with 'gpuvet check -o FILE' on a sound device of this model.",
         )
     elif not slower:
@@ -169,12 +172,11 @@ def _pair_fault(before: PairResult, now: PairResult) -> Fault | None:
             advice="'gpuvet compare' lists what else differs.",
         )
         return Fault("lost", finding)
-    earlier = by_name(before.measurements)
     drops = [
         (figure.value / old.value, old, figure)
         for figure in filter(is_speed, now.measurements)
         if not (is_staged(figure.name) and now.peer_access)
-        and (old := earlier.get(figure.name))
+        and (old := before.measurement(figure.name))
         and _has_dropped(old, figure)
     ]
     if not drops:

@@ -20,6 +20,12 @@ def is_on_cpu(device: DeviceResult) -> bool:
     return device.id.startswith("cpu") or bool(device.spec and device.spec.is_cpu)
 
 
+def make_up(device: DeviceResult) -> tuple[int | None, int | None] | None:
+    """What tells the products of one name apart: an RTX 3060 has a bus of 128 or 192 bits."""
+    spec = device.spec
+    return (spec.processors, spec.memory_bus_bits) if spec and not spec.is_cpu else None
+
+
 def change(
     subject: str, before: Measurement | None, after: Measurement | None, *, on_cpu: bool = False
 ) -> Change:

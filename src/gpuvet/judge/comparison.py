@@ -75,11 +75,11 @@ def side_by_side(
 def _figures(
     subject: str, *sides: DeviceResult | PairResult | None, on_cpu: bool = False
 ) -> Iterator[Change]:
-    before, after = (by_name(side.measurements if side else ()) for side in sides)
+    before, after = (_by_name(side.measurements if side else ()) for side in sides)
     return (change(subject, old, new, on_cpu=on_cpu) for _, old, new in side_by_side(before, after))
 
 
-def by_name(figures: Iterable[Measurement]) -> dict[str, Measurement]:
+def _by_name(figures: Iterable[Measurement]) -> dict[str, Measurement]:
     return {figure.name: figure for figure in figures}
 
 

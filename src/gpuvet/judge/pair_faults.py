@@ -47,11 +47,10 @@ def faults(pair: PairResult, setting: Setting) -> Iterator[Fault]:
     """The first incident of each kind, and one reason at most why it is slow."""
     firsts = {each.kind: each for each in reversed(pair.incidents)}
     yield from (_incident(pair, each, setting) for each in reversed(firsts.values()))
-    figures = {each.name: each for each in pair.measurements}
     slow = [
         *_no_access(pair, setting),
-        *_slower_than_staged(pair, figures, setting),
-        *(fault for each in figures.values() for fault in _below_its_link(pair, each, setting)),
+        *_slower_than_staged(pair, setting),
+        *(fault for each in pair.measurements for fault in _below_its_link(pair, each, setting)),
     ]
     if slow:
         yield max(slow, key=lambda fault: fault.finding.verdict is Verdict.FAIL)
@@ -107,11 +106,9 @@ def _no_access(pair: PairResult, setting: Setting) -> Iterator[Fault]:
         yield Fault("access", finding)
 
 
-def _slower_than_staged(
-    pair: PairResult, figures: Mapping[str, Measurement], setting: Setting
-) -> Iterator[Fault]:
+def _slower_than_staged(pair: PairResult, setting: Setting) -> Iterator[Fault]:
     for what in ("write", "latency"):
-        direct, staged = (figures.get(figure_name(route, what)) for route in (ENGINE, STAGED))
+        direct, staged = (pair.measurement(figure_name(route, what)) for route in (ENGINE, STAGED))
         if not (direct and staged and direct.value > 0 and staged.value > 0):
             continue
         if what == "write":

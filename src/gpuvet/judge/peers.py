@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpuvet.judge.changes import make_up
 from gpuvet.judge.speed import Standard, median_power_limit, too_slow
 from gpuvet.model.finding import Finding
 from gpuvet.model.result import DeviceResult, Measurement
@@ -56,8 +57,7 @@ def against_peers(devices: Sequence[DeviceResult]) -> list[Standing]:
 
 def _comparable(device: DeviceResult) -> Iterator[tuple[Hashable, Measurement]]:
     if (spec := device.spec) and not spec.is_cpu:
-        # One name can cover several products: an RTX 3060 has a bus of 128 or 192 bits.
-        model = (device.name, spec.engine, spec.processors, spec.memory_bus_bits)
+        model = (device.name, spec.engine, make_up(device))
         for figure in device.measurements:
             if figure.name.startswith(_COMPARED) and not figure.contended and figure.value > 0:
                 yield (model, figure.name), figure

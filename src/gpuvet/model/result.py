@@ -123,7 +123,7 @@ class DeviceResult(Struct, frozen=True, kw_only=True):
         return device_label(self.id)
 
     def measurement(self, name: str) -> Measurement | None:
-        return next((each for each in self.measurements if each.name == name), None)
+        return _named(self.measurements, name)
 
 
 class PairResult(Struct, frozen=True, kw_only=True):
@@ -136,6 +136,13 @@ class PairResult(Struct, frozen=True, kw_only=True):
     peer_access: bool | None = None
     measurements: tuple[Measurement, ...] = ()
     incidents: tuple[Incident, ...] = ()
+
+    def measurement(self, name: str) -> Measurement | None:
+        return _named(self.measurements, name)
+
+
+def _named(figures: tuple[Measurement, ...], name: str) -> Measurement | None:
+    return next((each for each in figures if each.name == name), None)
 
 
 class Result(Document, frozen=True, kw_only=True, tag="result"):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuvet.judge.comparison import by_name
 from gpuvet.model.finding import Verdict
 from gpuvet.model.pairs import ROUTES, pair_label
 from gpuvet.model.result import Measurement, PairResult, Result
@@ -50,7 +49,7 @@ def pairs_view(result: Result) -> Html:
 
 def _figure_map(result: Result, name: str, unit: str) -> Html:
     def figure(pair: PairResult) -> Measurement | None:
-        return by_name(pair.measurements).get(name)
+        return pair.measurement(name)
 
     def words(pair: PairResult) -> str:
         return format_number(found.value) if (found := figure(pair)) else UNKNOWN

@@ -77,8 +77,7 @@ def _matrix(pairs: Sequence[PairResult]) -> Table:
 
 def main_figure(pair: PairResult) -> Measurement | None:
     """The figure of the route that programs will take."""
-    name = figure_name(ENGINE if pair.peer_access else STAGED, "write")
-    return next((each for each in pair.measurements if each.name == name), None)
+    return pair.measurement(figure_name(ENGINE if pair.peer_access else STAGED, "write"))
 
 
 def cell_words(pair: PairResult) -> str:
