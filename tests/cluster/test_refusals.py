@@ -42,6 +42,8 @@ import gpuvet as api
         ("--gpus", "needs a value"),
         ("--gpus 1", "nothing to submit"),
         ("jbo.sh", "Did you mean job.sh?"),
+        ("-- JOB.SH", "no script, notebook or command 'JOB.SH'"),
+        ("'my lesson.IPYNB'", "no script, notebook or command 'my lesson.IPYNB'"),
         ("lessn --gpus 1", "no script, notebook or command 'lessn'"),
         ("job.sh --gpus 2", "for the job or for the script?"),
         ("broken.sh", "broken.sh, line 2"),

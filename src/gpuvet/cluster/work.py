@@ -20,8 +20,6 @@ LARGEST_SCRIPT_BYTES = 4 * MIB  # Slurm's own default
 PYTHON_MODULE = (sys.executable, "-P", "-m")
 GPUVET = (*PYTHON_MODULE, "gpuvet")
 
-_SCRIPT_SUFFIXES = (*SCRIPT_SUFFIXES, ".ipynb")
-
 Given = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
@@ -81,7 +79,7 @@ def identify(given: Given) -> Work:
     if isinstance(given, str) and re.search(r"\s", first) and not _is_one_name(first):
         return Work(name=_name(first.split()[0]), command=("bash", "-c", first))
     # A command need not exist here: nvidia-smi may be on the GPU nodes alone.
-    is_local_name = path.suffix in _SCRIPT_SUFFIXES or ("/" in first and not path.is_absolute())
+    is_local_name = _has_suffix(first) or ("/" in first and not path.is_absolute())
     if not on_path and (is_local_name or not is_list):
         raise InputError(_not_found(path))
     runs_a_file = (
@@ -95,9 +93,13 @@ def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises for a name that is too long
 
 
+def _has_suffix(name: str) -> bool:
+    return name.lower().endswith((*SCRIPT_SUFFIXES, ".ipynb"))
+
+
 def _is_one_name(text: str) -> bool:
     """`my lesson.ipynb` is a file that is missing, and `python train.py` is a shell line."""
-    return text.endswith(_SCRIPT_SUFFIXES) and not shutil.which(text.split()[0])
+    return _has_suffix(text) and not shutil.which(text.split()[0])
 
 
 def _name(word: str) -> str:
@@ -108,9 +110,7 @@ def _not_found(path: Path) -> str:
     if os.path.isdir(path):  # noqa: PTH112
         return f"{path} is a folder, not a script or a notebook."
     names = next(os.walk(path.parent), ("", [], []))[2]
-    close = get_close_matches(
-        path.name, [n for n in names if n.endswith(_SCRIPT_SUFFIXES)], n=1, cutoff=0.5
-    )
+    close = get_close_matches(path.name, filter(_has_suffix, names), n=1, cutoff=0.5)
     hint = f" Did you mean {path.with_name(close[0])}?" if close else ""
     if not close and not path.suffix:
         hint = " For a command that only the compute nodes have, put '--' before it."
