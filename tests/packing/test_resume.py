@@ -166,6 +166,8 @@ def test_a_second_runner_is_refused(packs):
     assert (
         f"Another pack is running in {Path.cwd()}/gpuvet-pack (process {first.pid}" in second.stderr
     )
+    in_array = gpuvet("pack", "tasks.txt", env={"SLURM_ARRAY_TASK_ID": "3"})
+    assert "--dir pack-$SLURM_ARRAY_TASK_ID" in in_array.stderr
     assert is_alive(pid)
     Path("go").touch()
     assert states(packs.finish(first)) == ["done"]

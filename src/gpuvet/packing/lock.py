@@ -40,10 +40,7 @@ def locked(folder: Path) -> Iterator[None]:
         if not _take(file, path, me):
             owner = _owner(path)
             who = f" (process {owner.pid} on {owner.host})" if owner else ""
-            raise InputError(
-                f"Another pack is running in {folder}{who}. "
-                "Wait for it, or name another folder with --dir."
-            )
+            raise InputError(f"Another pack is running in {folder}{who}. {_way_out()}")
         _beat(file, me)
         released = threading.Event()
         heart = threading.Thread(target=_keep_beating, args=(file, me, released), daemon=True)
@@ -55,6 +52,16 @@ def locked(folder: Path) -> Iterator[None]:
             heart.join()
             with suppress(OSError):
                 file.truncate(0)
+
+
+def _way_out() -> str:
+    # Not done for the user: with a folder each, an array that shares one list would repeat it.
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        return (
+            "Give each task of an array its own commands, and its own folder: "
+            "--dir pack-$SLURM_ARRAY_TASK_ID."
+        )
+    return "Wait for it, or name another folder with --dir."
 
 
 def _take(file: BinaryIO, path: Path, me: _Owner) -> bool:
