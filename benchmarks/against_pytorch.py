@@ -16,7 +16,7 @@ from gpuvet.benchmarks.tuning import best_plan
 from gpuvet.engines.cuda.opening import open_engine
 from gpuvet.model.precision import Precision
 
-SIDE, SAMPLES = 8192, 11
+SIDE, SAMPLES, LINK_ROUNDS = 8192, 11, 15
 LOAD = Load(4)
 
 FIRST_IN_PYTORCH = f"""
@@ -124,10 +124,13 @@ def matmuls(engine, torch):
         report(f"{precision} sustained", *rates, "TFLOP/s")
 
 
+def values_of(found):
+    return {each.measurement.name: each.measurement.value for each in found}
+
+
 def copies(engine, torch):
     spec = engine.spec
-    found = [*memory.bandwidth(engine, SAMPLES), *link.host_link(engine, SAMPLES)]
-    ours = {each.measurement.name: each.measurement.value for each in found}
+    ours = values_of(memory.bandwidth(engine, SAMPLES))
     limit = 2 * spec.memory_clock_mhz * spec.memory_bus_bits / 8000
     report("memory.read, against the limit", ours["memory.read"], limit, "GB/s")
 
@@ -137,9 +140,14 @@ def copies(engine, torch):
 
     large = torch.randn(2**30, device="cuda")
     report("memory.copy", ours["memory.copy"], 2 * rate(torch.empty_like(large), large), "GB/s")
-    pinned = torch.randn(2**25).pin_memory()
-    report("link.h2d", ours["link.h2d"], rate(large[: 2**25], pinned), "GB/s")
-    report("link.d2h", ours["link.d2h"], rate(pinned, large[: 2**25]), "GB/s")
+    # On a shared host the link wanders by several percent, so the two take many turns.
+    pinned, part, rounds = torch.randn(2**25).pin_memory(), large[: 2**25], []
+    for _ in range(LINK_ROUNDS):
+        ours = values_of(link.host_link(engine, SAMPLES))
+        rounds.append((ours["link.h2d"], rate(part, pinned), ours["link.d2h"], rate(pinned, part)))
+    medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
+    report("link.h2d", *medians[:2], "GB/s")
+    report("link.d2h", *medians[2:], "GB/s")
 
 
 def cost_of_verifying(engine):
