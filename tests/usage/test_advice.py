@@ -61,7 +61,7 @@ def xid(number):
         (job(WAITING | {"starved_seconds": 900}, peak_busy_workers=2), "starved_gpu", "2 worker"),
         (job(WAITING | {"starved_seconds": 900}), "starved_gpu", "filled its 16 CPUs"),
         (job(WAITING | {"host_bound_seconds": 900}), "starved_gpu", "filled a core"),
-        (job(WAITING), "idle_gpu", "busy 20%"),
+        (job(WAITING), "idle_gpu", "busy 20% of the 16 min 40 s it was in use"),
         (job({"sm_active_percent": 1, "tensor_active_percent": 0}), "few_sms", "1% of its SMs"),
         (job({"tensor_active_percent": 0}), "tensor_cores", "0.0%"),
         (job({"throttled_seconds": {"software_thermal": 120}}), "throttling", "heat for 2 min"),

@@ -40,7 +40,9 @@ class Activity(NamedTuple):
         return self.utilization < BUSY_PERCENT and (seconds or 0) >= _WAITING_SHARE * self.seconds
 
     def __str__(self) -> str:
-        return f"{self.gpu.label} was busy {self.utilization:.0f}% of the time"
+        # The span is named, as the table of a run gives a lower share: that of the whole run.
+        span = format_duration(self.seconds)
+        return f"{self.gpu.label} was busy {self.utilization:.0f}% of the {span} it was in use"
 
 
 def activities(usage: Usage) -> Iterator[Activity]:
@@ -120,7 +122,6 @@ def _imbalance(working: list[Activity]) -> Finding | None:
 
 def _waiting(each: Activity, usage: Usage) -> Finding | None:
     gpu, summary = each.gpu, f"{each}, expected over {BUSY_PERCENT}%"
-    of_held = f"of the {format_duration(each.seconds)} on it"
     if each.starved:
         full = f"the job filled its {plural(usage.cpus_available or 0, 'CPU')}"
         if usage.peak_busy_workers:
@@ -128,15 +129,15 @@ def _waiting(each: Activity, usage: Usage) -> Finding | None:
         return warning(
             "starved_gpu",
             summary,
-            f"For {format_duration(gpu.starved_seconds or 0)} {of_held}, it waited while {full}.",
+            f"For {format_duration(gpu.starved_seconds or 0)} it waited while {full}.",
             "Give the data loader more workers, with a CPU for each, or prepare the data ahead.",
         )
     if each.mostly(gpu.host_bound_seconds):
         return warning(
             "starved_gpu",
             summary,
-            f"For {format_duration(gpu.host_bound_seconds or 0)} {of_held}, it waited while the "
-            "process that feeds it filled a core.",
+            f"For {format_duration(gpu.host_bound_seconds or 0)} it waited while the process "
+            "that feeds it filled a core.",
             "Load data in worker processes, or launch larger kernels: a larger batch, "
             "torch.compile or CUDA graphs.",
         )
@@ -155,7 +156,7 @@ def _few_sms(each: Activity) -> Finding | None:
         return None
     return warning(
         "few_sms",
-        f"{each} with {each.sm:.0f}% of its SMs active, expected over {_FEW_SMS_PERCENT}%",
+        f"{each}, with {each.sm:.0f}% of its SMs active, expected over {_FEW_SMS_PERCENT}%",
         "Utilization counts any kernel or copy, however small.",
         "Use a larger batch, fuse small kernels, or copy less between host and GPU.",
     )
