@@ -22,10 +22,8 @@ def burning():
         def loaded():
             for place, gpu in enumerate(gpuvet.status().gpus):
                 for process in gpu.processes:
-                    if (
-                        "gpuvet worker" in (process.command or "")
-                        and (process.gpu_percent or 0) > 90
-                    ):
+                    is_ours = "gpuvet worker" in (process.command or "")
+                    if is_ours and (process.gpu_percent or 0) > 90:
                         return place, process.pid
             return None
 
