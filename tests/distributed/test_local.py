@@ -84,6 +84,16 @@ def test_a_gradient_for_the_padding_row_fails(ranks):
     assert "row 0, column 0" in wrong["summary"] and "expected 0.0" in wrong["summary"]
 
 
+def test_memory_that_the_last_step_frees_late_does_not_hide_a_steps_own(ranks):
+    ranks.sabotage(0, "linger", "embedding")
+    # Over 32 MiB, so that malloc gives a freed table back at once.
+    (device,) = bench("embedding", "--ranks", 1, "--table", "200000x64", code=0)["devices"]
+    figures = {each["name"]: each["value"] for each in device["measurements"]}
+    for sharding in ("rows", "columns"):
+        shard, peak = (figures[f"embedding.{sharding}.{each}"] for each in ("shard", "memory"))
+        assert 2 * shard < peak < 2.5 * shard
+
+
 def test_an_error_inside_pytorch_is_untested_and_not_the_devices_fault(ranks):
     ranks.sabotage(0, "assert", "embedding")
     (finding,) = faults(bench("embedding", "--ranks", 1, code=3))

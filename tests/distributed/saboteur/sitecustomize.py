@@ -1,5 +1,6 @@
 """On PYTHONPATH, this spoils one rank's calls into PyTorch. SABOTAGE is `RANK FAULT FUNCTION`."""
 
+import itertools
 import os
 import signal
 import sys
@@ -12,7 +13,7 @@ def sabotage(rank, fault, name):
 
     module = torch.nn.functional if name == "embedding" else dist
     name = name if hasattr(module, name) else name.replace("single", "into_tensor")
-    real = getattr(module, name)
+    real, calls, held = getattr(module, name), itertools.count(1), []
 
     def spoilt(*arguments, **options):
         # gpuvet shares its timings as integers, and those are left alone.
@@ -26,6 +27,8 @@ def sabotage(rank, fault, name):
             os.kill(os.getpid(), signal.Signals[fault])
         elif fault == "unpadded" and hasattr(arguments[1], "placements"):
             arguments = arguments[:2]
+        elif fault == "linger":  # every other step leaves a table behind, and the next frees it
+            held[:] = [torch.ones(arguments[1].shape)] if next(calls) % 4 == 2 else []
         result = real(*arguments, **options)
         if fault == "corrupt" and arguments[0].numel() > 1000:
             result.wait()

@@ -23,7 +23,7 @@ from gpuvet.model.text import plural
 from gpuvet.model.units import format_bytes
 
 _LOOKUPS_ON_GPU, _LOOKUPS_ON_CPU = 65536, 8192
-_SAMPLES = 7
+_SAMPLES, _MEMORY_SAMPLES = 7, 3
 _COPIES = 6  # of the table and of a step's output, with the unsharded ones that verify them
 
 
@@ -133,7 +133,8 @@ def _figures(
     step = partial(sharded.verified_step, lookups)
     seconds = team.slowest([step(team.time) for _ in range(2 + _SAMPLES)][2:])
     yield summarise(f"{test}.lookups", "lookups/s", [lookups / each for each in seconds], method)
-    growth = int(step(partial(peak_growth, team.device)))
+    # PyTorch's own threads can free the last step's tensors during this one, which hides its need.
+    growth = int(max(step(partial(peak_growth, team.device)) for _ in range(_MEMORY_SAMPLES)))
     shard, peak, is_unknown = team.largest(
         [sharded.shard_bytes, sharded.shard_bytes + growth, int(growth <= 0)]
     )
