@@ -86,12 +86,13 @@ def forked_writers(size, seconds):
 
 
 def workers_that_end_in_turn(size, seconds):
-    """As a data loader's do. Their leaving must not look like growth."""
+    """As a data loader's do. Their leaving is no growth, even with a last small allocation."""
     data, workers = allocate(size), []
     for number in range(4):
         if not (pid := os.fork()):
             time.sleep(seconds * (1 + number / 10))
-            data.close()
+            with allocate(2 * 2**20):
+                data.close()
             time.sleep(0.05)
             os._exit(0)
         workers.append(pid)

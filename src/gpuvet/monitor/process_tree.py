@@ -167,7 +167,7 @@ class ProcessTree:
 
     def _count_memory(self, before: Readings) -> None:
         level, previous = self._pages.level, self.memory_bytes
-        growth, spikes = 0, [(0, 0)]
+        growth, marks = 0, []
         for pid, (stat, new) in self.members.items():
             old = before[pid].memory if pid in before else Memory()
             own_growth = max(0, new.anonymous + new.shared - old.anonymous - old.shared)
@@ -181,7 +181,13 @@ class ProcessTree:
             borrowed = stat.forked and pid not in before
             if new.high_water > old.high_water and not (files_changing or borrowed):
                 held = new.anonymous + new.shared + max(old.file, new.file)
-                spikes.append((max(0, new.high_water - held), own_growth))
+                let_go = max(0, old.anonymous + old.shared - new.anonymous - new.shared)
+                marks.append((new.high_water - held, let_go, own_growth))
+        # Pages that a process let go, but others hold, are in the level still, and so no spike.
+        freed = max(0, previous + growth - level)
+        spikes = [(0, 0)] + [
+            (max(0, above - max(0, let_go - freed)), own) for above, let_go, own in marks
+        ]
         # Spikes may not have come together, nor after the others grew: count the largest alone.
         spike, own_growth = max(spikes)
         base = max(level - (growth - own_growth), min(level, previous))
