@@ -10,7 +10,7 @@ from gpuvet.judge.comparison import machines, remapped_rows
 from gpuvet.judge.pair_faults import Fault, slow_link_cause
 from gpuvet.judge.pairs import merged
 from gpuvet.judge.results import with_verdicts
-from gpuvet.judge.speed import Standard, median_power_limit, too_slow
+from gpuvet.judge.speed import Standard, least_share, median_power_limit, too_slow
 from gpuvet.model.finding import Finding, Verdict, worst
 from gpuvet.model.nodes import NodesResult
 from gpuvet.model.pairs import is_staged
@@ -19,8 +19,6 @@ from gpuvet.model.text import listed, plural
 from gpuvet.model.topology import nvlink_count
 from gpuvet.model.units import format_number
 
-# Sound cards of one model differ by 5% or more, and their slots and hosts by much more.
-_OTHER_CARD_SHARE, _OTHER_LINK_SHARE = 0.88, 0.75
 _OTHER_PRODUCT = "Its cards of that name have another number of SMs, or another memory bus."
 
 
@@ -81,7 +79,7 @@ def _device_findings(
             continue
         compared += 1
         share = figure.value / before.value
-        least = _OTHER_LINK_SHARE if figure.name.startswith("link.") else _OTHER_CARD_SHARE
+        least = least_share(figure)
         if _has_dropped(before, figure, on_cpu=is_on_cpu(device)) and (own or share < least):
             summary = _drop(before, figure) + ("" if own else ", which is of another card")
             watts = median_power_limit(each.device for each in (itself if own else alike))

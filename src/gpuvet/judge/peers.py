@@ -6,14 +6,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpuvet.judge.changes import make_up
-from gpuvet.judge.speed import Standard, median_power_limit, too_slow
+from gpuvet.judge.speed import Standard, least_share, median_power_limit, too_slow
 from gpuvet.model.finding import Finding
 from gpuvet.model.result import DeviceResult, Measurement
 from gpuvet.model.text import plural
 from gpuvet.model.units import format_number
 
-# Healthy cards of one model differ by 5% or more, and their slots and hosts by much more.
-_WARNING_SHARE, _LINK_SHARE = 0.88, 0.75
 _COMPARED = ("matmul.", "memory.read", "memory.write", "memory.copy", "link.h2d", "link.d2h")
 
 
@@ -43,7 +41,7 @@ def against_peers(devices: Sequence[DeviceResult]) -> list[Standing]:
             usual = standards[key]
             share, is_link = figure.value / usual.value, figure.name.startswith("link.")
             shares += [] if is_link else [share]
-            if share < (_LINK_SHARE if is_link else _WARNING_SHARE):
+            if share < least_share(figure):
                 summary = (
                     f"{format_number(figure.value)} {figure.unit}, {1 - share:.0%} below the "
                     f"{format_number(usual.value)} of {plural(len(groups[key]) - 1, 'other GPU')} "

@@ -12,6 +12,8 @@ from gpuvet.model.units import format_bytes, format_number
 FAILING_SHARE = 0.7  # of the low end of a range that is no guess
 LEAST_MEMORY_PERCENT = 95
 _UNSTEADY_PERCENT = 15
+# Sound cards of one model differ by 5% or more, and their slots and hosts by much more.
+_OTHER_CARD_SHARE, _OTHER_LINK_SHARE = 0.88, 0.75
 
 COOLING = "Check the fans, the airflow and the heat sink."
 POWER_SUPPLY = "Check the power supply and the card's power cables."
@@ -42,6 +44,11 @@ def judge_figure(device: DeviceResult, figure: Measurement) -> Finding:
     if not expected or figure.value >= expected.low:
         return Finding(test=figure.name, verdict=Verdict.PASS, summary=summary)
     return too_slow(device, figure, summary, Standard(expected.low, guess=expected.guess))
+
+
+def least_share(figure: Measurement) -> float:
+    """What a sound card reaches of the same figure on other cards of its model."""
+    return _OTHER_LINK_SHARE if figure.name.startswith("link.") else _OTHER_CARD_SHARE
 
 
 def too_slow(device: DeviceResult, figure: Measurement, summary: str, usual: Standard) -> Finding:
