@@ -22,4 +22,5 @@ def test_one_nccl_rank_verifies_everything_and_shows_no_bus_bandwidth(ranks):
         for sharding in SHARDINGS
         for figure in ("lookups", "shard", "memory")
     }
-    assert figures["embedding.rows.memory"] > 2 * figures["embedding.rows.shard"]
+    for sharding in SHARDINGS:
+        assert figures[f"embedding.{sharding}.memory"] > 2 * figures[f"embedding.{sharding}.shard"]

@@ -2,21 +2,17 @@
 
 import ctypes
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from gpuvet.engines.torch.device import Device
 from gpuvet.model.units import KIB
 
-_SETTLING_SECONDS = 0.15  # NCCL's watchdog drops finished work every 0.1 s
-
 
 def peak_growth(device: Device, work: Callable[[], object]) -> int:
     """The most bytes that `work` held at once, or 0 where that cannot be told. It runs once."""
     if device.is_cpu:
         return _resident_growth(work)
-    time.sleep(_SETTLING_SECONDS)
     device.module.reset_peak_memory_stats()
     before = device.module.memory_allocated()
     device.wall_time(work)
