@@ -131,11 +131,15 @@ class SharedPages:
 
     def _conclude(self, census: _Census, now: Readings) -> None:
         # Processes are read in turn, so a page that changed hands meanwhile may be counted twice.
-        let_go = remapped = 0
+        let_go = remapped = leaving = 0
         for pid, (_, old) in census.readings.items():
             new = _memory(now.get(pid))
             let_go += max(0, old.anonymous - new.anonymous)
             remapped += abs(new.shared - old.shared)
+            if (share := census.shares.get(pid)) and (size := _being_unmapped(old, share, new)):
+                leaving += size
+                whole = share.undivided_anonymous + size  # else they would pass for new pages
+                census.shares[pid] = share._replace(undivided_anonymous=whole)
         missed = sum(size for pid, size in self._inherited.items() if pid not in census.shares)
         self.unreadable |= any(
             (pid in self._inherited or now[pid].memory.shared)
@@ -143,7 +147,7 @@ class SharedPages:
             and procfs.is_forbidden(pid)
             for pid in now.keys() - census.shares.keys()
         )
-        disturbed = let_go + remapped + missed > tolerance(self.level) / 2
+        disturbed = let_go + leaving + remapped + missed > tolerance(self.level) / 2
         estimate, kept = self._level(now), (self._inherited, self._shared)
 
         forks = {pid: share for pid, share in census.shares.items() if pid in self._inherited}
@@ -164,6 +168,12 @@ class SharedPages:
 
 def _memory(reading: Reading | None) -> Memory:
     return reading.memory if reading else Memory()
+
+
+def _being_unmapped(old: Memory, share: Share, new: Memory) -> int:
+    """munmap hides a mapping from a census at once, but lowers the resident size bit by bit."""
+    unseen = min(old.anonymous, new.anonymous) - share.undivided_anonymous
+    return max(0, unseen) if procfs.tells_pages_apart() else 0  # else files are among them
 
 
 def _has_own_pages(pid: int, before: Readings, now: Readings) -> bool:
