@@ -1,4 +1,4 @@
-"""A census that meets an munmap, which real processes do too seldom to be tested."""
+"""Pages that change during a census, which real processes do too seldom to be tested."""
 
 import os
 
@@ -12,7 +12,8 @@ MIB = 2**20
 PARENT, FORK = 101, 102
 
 
-def readings(parent, fork, *, faults=0):
+def readings(parent, fork, *, copied=0):
+    faults = copied * MIB // procfs.PAGE_BYTES
     stat = procfs.stat(os.getpid())._replace(faults=0, forked=False)
     forked = stat._replace(pid=FORK, parent=PARENT, forked=True, faults=faults)
     return {
@@ -25,17 +26,17 @@ def readings(parent, fork, *, faults=0):
 def counted(monkeypatch):
     """Two processes of 200 MiB, after a census: `(divided, undivided)` MiB for each."""
 
-    def count(parent, fork, *, resident_after):
+    def count(parent, fork, *, resident_after, copied_meanwhile=0):
         found = {PARENT: parent, FORK: fork}
         shares = {pid: Share(pss * MIB, 0, whole * MIB) for pid, (pss, whole) in found.items()}
         monkeypatch.setattr(procfs, "share", shares.get)
         monkeypatch.setattr(procfs, "tells_pages_apart", lambda: True)
         pages, forked = SharedPages(), readings(200, 200)
-        in_doubt = readings(200, 200, faults=100 * MIB // procfs.PAGE_BYTES)
+        in_doubt = readings(200, 200, copied=100)
         pages.update({}, forked, budget=0)
         pages.update(forked, in_doubt, budget=0)
         assert pages.counting
-        pages.update(in_doubt, readings(*resident_after, faults=in_doubt[FORK].stat.faults), 0)
+        pages.update(in_doubt, readings(*resident_after, copied=100 + copied_meanwhile), budget=0)
         return pages
 
     return count
@@ -57,3 +58,9 @@ def test_what_a_fork_copied_before_the_census_and_took_after_it_counts(counted):
     pages = counted((150, 200), (150, 200), resident_after=(200, 230))
     assert pages.level == (200 + 100 + 30) * MIB
     assert not pages.unverified
+
+
+def test_what_a_fork_copied_during_the_census_stays_in_doubt(counted):
+    pages = counted((150, 200), (150, 200), resident_after=(200, 200), copied_meanwhile=20)
+    assert pages.level == (200 + 100) * MIB
+    assert pages.unverified == pytest.approx(20 * MIB, rel=0.2)

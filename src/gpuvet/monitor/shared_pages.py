@@ -33,8 +33,9 @@ def tolerance(size: float) -> float:
 
 
 class _Census:
-    def __init__(self, readings: Readings, pids: list[int]) -> None:
+    def __init__(self, readings: Readings, pids: list[int], doubt: int) -> None:
         self.readings = readings
+        self.doubt = doubt  # what it can settle: later doubt may be about pages already read
         self.unread = pids
         self.shares: dict[int, Share] = {}
 
@@ -72,7 +73,8 @@ class SharedPages:
         ceiling = sum(each.memory.anonymous + each.memory.shared for each in now.values())
         self._doubt = min(self._doubt, ceiling - self.level)
         if self._affords_census(ceiling, budget) and self._doubt > _WORTH_A_CENSUS_BYTES:
-            self._census = _Census(now, [pid for pid in now if _has_own_pages(pid, before, now)])
+            pids = [pid for pid in now if _has_own_pages(pid, before, now)]
+            self._census = _Census(now, pids, self._doubt)
         if self._census:
             self._count(self._census)
 
@@ -161,7 +163,7 @@ class SharedPages:
         if self._doubt > tolerance(estimate):
             self._doubt_borne_out = min(1, max(0, self._level(now) - estimate) / self._doubt)
         if not disturbed:
-            self._doubt = 0
+            self._doubt = max(0, self._doubt - census.doubt)
         elif self._level(now) < estimate:
             self._inherited, self._shared = kept
 
