@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import subprocess
+import threading
 from itertools import pairwise
 
 import psutil
@@ -129,6 +130,19 @@ def test_a_burn_that_did_no_work_never_passes(simulated):
 
     result = gpuvet.burn(on_progress=interrupt)
     assert (result.verdict, result.devices[0].verdict) == ("untested", "untested")
+
+
+def test_ctrl_c_stops_a_burn_whichever_thread_the_kernel_gives_it_to(simulated):
+    simulated.add()
+    steps = []
+
+    def interrupt(progress):
+        if progress.step.endswith(".sustained") and progress.step not in steps:
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        steps.append(progress.step)
+
+    gpuvet.burn(time="30s", on_progress=interrupt)
+    assert steps[-1] == "stopped"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import signal
 import socket
 import threading
@@ -177,3 +178,12 @@ def test_a_stalled_viewer_holds_up_neither_others_nor_the_end(nvml, dash):
         errors = server.process.communicate(timeout=60)[1]
     assert server.process.returncode == -signal.SIGINT
     assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_it_whichever_thread_the_kernel_gives_it_to(dash, number):
+    server = dash()
+    server.update()
+    _, second, *_ = psutil.Process(server.process.pid).threads()
+    os.kill(second.id, number)  # Linux tries the named thread first
+    assert server.process.wait(30) == -number

@@ -4,6 +4,7 @@ import getpass
 import os
 import signal
 import socket
+import time
 from collections.abc import Iterator
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -51,6 +52,7 @@ def command(
       gpuvet dash
       GPUVET_TOKEN=$(cat ~/.dash-token) gpuvet dash --host 0.0.0.0 --port 9400
     """
+    from gpuvet.monitor.deadline import LONGEST_NAP_SECONDS
     from gpuvet.ui.web.server import chosen_token, serve_dashboard
 
     # As a container's first process, it would otherwise ignore this signal.
@@ -62,7 +64,7 @@ def command(
         click.echo(f"{link.partition('=')[0]}=$GPUVET_TOKEN" if chosen_token() else link)
         click.echo("\n".join(_advice(link, host)), err=True)
         while True:
-            signal.pause()
+            time.sleep(LONGEST_NAP_SECONDS)
 
 
 def _advice(link: str, host: str) -> Iterator[str]:

@@ -21,7 +21,7 @@ from gpuvet.model.finding import Finding, Verdict
 from gpuvet.model.gpu import ErrorCounters
 from gpuvet.model.result import DeviceResult, Incident, PairResult, Result
 from gpuvet.model.topology import Topology
-from gpuvet.monitor.deadline import each_within
+from gpuvet.monitor.deadline import LONGEST_NAP_SECONDS, each_within
 from gpuvet.monitor.xids import XidWatcher
 
 COUNTER_SECONDS = 5
@@ -67,9 +67,11 @@ class Session:
         try:
             with ThreadPoolExecutor(max(1, len(by_device))) as pool:
                 try:
-                    runs = [pool.submit(_in_turn, same) for same in by_device.values()]
-                    for run in wait(runs, return_when=FIRST_EXCEPTION).done:
-                        run.result()
+                    runs = {pool.submit(_in_turn, same) for same in by_device.values()}
+                    while runs:
+                        done, runs = wait(runs, LONGEST_NAP_SECONDS, FIRST_EXCEPTION)
+                        for run in done:
+                            run.result()
                 finally:
                     for trial in trials:
                         trial.stop("the run was interrupted")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+# The main thread runs all signal handlers, but sleeps through a signal that another thread takes.
+LONGEST_NAP_SECONDS = 0.2
 _THREAD_NAME = "gpuvet call"
 
 
