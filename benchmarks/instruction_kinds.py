@@ -7,9 +7,8 @@ count, since their results are verified: the probes of each SM, and cuBLAS's ker
 a quick check. The kernels that fill and compare memory do not. The target is that all but five are
 verified, and it exits with 1 if that is missed.
 
-Allow ten minutes. ncu spends 0.2 to 0.4 s on each launch, and each of the three parts has about two
-hundred. It prints a line for each. A part's report is kept in FOLDER, so a run that was cut short
-goes on with the part that it did not finish.
+It takes about two minutes, and ncu prints a line for each launch. The reports of the three parts are
+kept in FOLDER (240 MB), so a run that was cut short goes on with the part that it did not finish.
 """
 
 import csv
@@ -22,7 +21,8 @@ MOST_MISSING = 5
 METRIC = "sass__inst_executed_per_opcode"
 # With one metric, a launch takes two passes: one finds the functions that run, and one counts.
 PROFILE = ["ncu", f"--metrics={METRIC}", "--clock-control=none", "--cache-control=none"]
-PRINT = ["ncu", "--csv", "--page=raw", "--print-metric-instances=details"]
+# A report also holds a count for each address, which can be too long for a field of CSV.
+PRINT = ["ncu", f"--metrics={METRIC}", "--csv", "--page=raw", "--print-metric-instances=details"]
 # The last field picks the first launch of each kernel with each size of grid.
 EACH_KERNEL_ONCE = ["--kernel-name-base=mangled", "--kernel-id=:::1"]
 EACH_OF_CUBLAS_ONCE = [

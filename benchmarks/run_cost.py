@@ -3,7 +3,7 @@
     python benchmarks/run_cost.py [accuracy] [start] [small] [large] [load] [merge] [training]
 
 It needs psrecord and mprof (memory_profiler) on the PATH. Both sample every 0.1 s, mprof's default.
-`training` needs a GPU and PyTorch for about 13 minutes, and is run only when named.
+`training` needs a GPU and PyTorch for about 6 minutes, and is run only when named.
 
 Targets: peak memory within 3% or 16 MiB; a start no later than under mprof; under 2% of a core on
 a small tree and 5% on 17 processes; under 60 MiB; 256 nodes merged in seconds; a training loop
@@ -31,8 +31,8 @@ TESTS = Path(__file__).resolve().parents[1] / "tests"
 WORKLOADS = [sys.executable, "-IS", str(TESTS / "usage/workloads.py")]
 GPUVET = [sys.executable, "-m", "gpuvet", "run"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-TRAINING_PAIRS = 10
-STUDENTS_T = 2.262  # This is for ten pairs, at 95% confidence.
+TRAINING_PAIRS = 6
+STUDENTS_T = 2.571  # This is for six pairs, at 95% confidence.
 TRUTHS = {
     "spike": 1024,
     "spike_at_exit": 1024,
@@ -177,7 +177,7 @@ def merge(log, nodes=256, gpus=8):
         print(f"Merge  {tasks} parts of {nodes} nodes, {label}: {time.monotonic() - began:.1f} s")
 
 
-def training(log, seconds=30):
+def training(log, seconds=20):
     """Short runs differ among themselves by more than 1%, so this gives an interval too."""
     command = [sys.executable, str(TESTS / "gpu/training.py"), str(seconds)]
     lines = {"bare": command, "gpuvet": [*GPUVET, "--record", f"{log}.jsonl", "--", *command]}

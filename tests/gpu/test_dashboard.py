@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import gpuvet
+from gpuvet.ui.live.rows import Row
 from support.commands import GPUVET, wait_until
 from support.dash import Dash
 
@@ -43,7 +44,8 @@ def server():
 def test_a_page_gets_the_load_with_its_limits(burning, server):
     place, pid = burning
     update = wait_until(lambda: len((got := server.update())["rows"]) > 2 and got)
-    charts, (_, values, _) = update["scene"]["charts"], update["rows"][-1]
+    charts = update["scene"]["charts"]
+    values = Row(*update["rows"][-1]).values
     assert values[charts["utilization_percent"]["column"]][place] > 90
     assert 10 < values[charts["temperature_celsius"]["column"]][place] < 100
     assert charts["pcie_rx_bytes_per_second"]["figure"]["limits"]
@@ -74,5 +76,5 @@ def test_the_widget_keeps_getting_readings(burning):
         first = widget._update
         wait_until(lambda: widget._update != first)
         column = json.loads(widget._scene)["charts"]["utilization_percent"]["column"]
-        _, values, _ = json.loads(widget._update)["rows"][-1]
+        values = Row(*json.loads(widget._update)["rows"][-1]).values
     assert values[column][place] > 90
