@@ -7,8 +7,8 @@ count, since their results are verified: the probes of each SM, and cuBLAS's ker
 a quick check. The kernels that fill and compare memory do not. The target is that all but five are
 verified, and it exits with 1 if that is missed.
 
-It takes about two minutes, and ncu prints a line for each launch. The reports of the three parts are
-kept in FOLDER (240 MB), so a run that was cut short goes on with the part that it did not finish.
+It takes about two minutes, and ncu prints a line for each launch. The reports of the three parts
+take 240 MB in FOLDER, and a run that was cut short goes on with the part that it did not finish.
 """
 
 import csv
