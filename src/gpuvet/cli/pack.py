@@ -46,7 +46,11 @@ def _number_or_auto(text: str) -> int | str:
     "--header", type=click.Choice([":"]), metavar=":", help="Each list's first value is its name."
 )
 @click.option("-0", "--null", is_flag=True, help="Values in files end with NUL, not with a line.")
-@click.option("--gpus", metavar="LIST", help="The GPUs to use, as in CUDA_VISIBLE_DEVICES.")
+@click.option(
+    "--gpus",
+    metavar="LIST",
+    help="The GPUs to use, as in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES.",
+)
 @click.option("-j", "--jobs", type=int, metavar="N", help="Tasks at once, in all.")
 @click.option(
     "--per-gpu",

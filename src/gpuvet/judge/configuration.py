@@ -21,13 +21,14 @@ _PORT_SPEEDS = "port speeds"
 _MOST_VALUES_NAMED = 3
 
 _VERSION_ADVICE = "Install the same version on all nodes, unless the difference is intended."
+_ECC_ADVICE = "Set it alike on all nodes (on NVIDIA's cards, 'nvidia-smi -e'), and reset the GPU."
 _LINK_ADVICE = "Reseat the card, and look at the slot's settings in the BIOS."
 _PORT_ADVICE = "Look at the ports with ibstat, and at their cables."
 _ADVICE_AND_BLAME = {
     "driver": (_VERSION_ADVICE, Blame.SOFTWARE),
     "VBIOS": (_VERSION_ADVICE, Blame.SOFTWARE),
     "adapter firmware": (_VERSION_ADVICE, Blame.SOFTWARE),
-    "ECC": ("Set it with 'nvidia-smi -e', and reset the GPU.", Blame.SETTING),
+    "ECC": (_ECC_ADVICE, Blame.SETTING),
     "PCIe link": (_LINK_ADVICE, None),
     "active NVLink count": ("'gpuvet topo' shows which links are down.", None),
     _GPU_COUNT: ("Look for the card with lspci, and for its faults with 'gpuvet history'.", None),
