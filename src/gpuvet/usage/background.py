@@ -77,12 +77,9 @@ class MainThreads:
         self._threads: dict[int, _MainThread] = {}
         self._seconds_since_waking = 0.0
 
-    @property
-    def may_use_network(self) -> bool:
-        """The kernel counts no thread's `send` or `recv`, so any that woke may have called them."""
-        return self._seconds_since_waking < _TRAFFIC_DELAY_SECONDS
-
-    def have_stood_still(self, pids: Set[int], spinning: Set[int], seconds: float) -> bool:
+    def have_stood_still(
+        self, pids: Set[int], spinning: Set[int], seconds: float, *, job_uses_network: bool
+    ) -> bool:
         """Whether there are any, and none has done anything since the last call but spin."""
         before = self._threads
         self._threads = {pid: thread for pid in pids if (thread := _read_main_thread(pid))}
@@ -92,6 +89,9 @@ class MainThreads:
         self._seconds_since_waking += seconds
         if any(self._threads[pid].times_slept != before[pid].times_slept for pid in pids):
             self._seconds_since_waking = 0.0
+        # The kernel counts no thread's `send` or `recv`, so any that woke may have called them.
+        if job_uses_network and self._seconds_since_waking < _TRAFFIC_DELAY_SECONDS:
+            return False
         for pid, (stat, transfers, _) in self._threads.items():
             old = before[pid]
             computed = not is_idle(stat.cpu_seconds - old.stat.cpu_seconds, seconds)

@@ -34,9 +34,9 @@ class ProgressWatch:
         spinners = self.spins.read(load.computing - on_spinning_gpus)
         waiting = on_spinning_gpus | _only_spinning(spinners, load, seconds)
         spinning_threads = on_spinning_gpus | {spinner.thread for spinner in spinners}
-        leaders_wait = self._main_threads.have_stood_still(leaders, spinning_threads, seconds)
-        if load.uses_network and self._main_threads.may_use_network:
-            leaders_wait = False
+        leaders_wait = self._main_threads.have_stood_still(
+            leaders, spinning_threads, seconds, job_uses_network=load.uses_network
+        )
         is_little = self._allowance.covers(activity_of(load, waiting, seconds), seconds)
         is_silent = is_still(load, gpus, waiting)
         if not is_silent and not (leaders_wait and is_little):
